@@ -17,10 +17,10 @@ from features import FrontEnd
 from sedtask import batches, boxes, console, flags, metrics, mixer
 from sedtask.dataset import training_data
 from sedtask.decode import median_filter
+from sedtask.files import locked
 from sedtask.flags import setting
 from sedtask.meter import Meter
 from sedtask.tagging import tagging_f1
-from sedtask.workers import locked
 from sedtorch import device
 from sedtorch.feed import Batch, Feed
 from sedtorch.run import Run

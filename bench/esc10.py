@@ -5,6 +5,7 @@ Run it again to go on where it stopped. Copies with different seeds may run at o
 """
 
 import csv
+import io
 import json
 import re
 import shlex
@@ -18,24 +19,16 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from sedtask import console, mixer, report  # noqa: E402
-from sedtask.workers import locked  # noqa: E402
+from sedtask.files import locked, replacing  # noqa: E402
 
 SCHEDULE = "--batch", "4,4,8", "--epochs", "6", "--steps-per-epoch", "250"
 VARIANTS = *report.REPORTED, "plus"
 DATA, RUNS = Path("data/esc10"), Path("runs/esc10")
 PUBLISHED = ROOT / "bench/esc10.csv"
-TITLES = {
-    "psds1": "PSDS1",
-    "psds2": "PSDS2",
-    "psds1_2021": "PSDS1 2021",
-    "psds2_2021": "PSDS2 2021",
-    "event_f1": "event F1",
-}
-DECODERS = {
-    "median": "",
-    "boxes": ", boxes",
-    "gain": " gain",
-}  # gain: boxes less median, run by run
+TITLES = {"psds1": "PSDS1", "psds2": "PSDS2"}  # eval.py's, but exact goes without saying
+TITLES |= {key: title for key, title in report.SCORES.items() if title and key not in TITLES}
+# What each adds to a title. The gain is boxes less median, run by run.
+DECODERS = {"median": "", "boxes": ", boxes", "gain": " gain"}
 # For each page, the columns of its tables, as (decoder, score).
 PAGES = {
     "README.md": [[(d, key) for d in ("median", "boxes") for key in ("psds1", "psds2")]],
@@ -73,11 +66,12 @@ def record(path, new):
     with locked(RUNS / ".lock"):
         old = read(path) if path.exists() else []
         rows = {(VARIANTS.index(r["variant"]), int(r["seed"]), r["decoder"]): r for r in old + new}
-        with (part := path.with_suffix(".part")).open("w") as file:
-            writer = csv.DictWriter(file, new[0], lineterminator="\n")
-            writer.writeheader()
-            writer.writerows(rows[key] for key in sorted(rows))
-        part.replace(path)
+        text = io.StringIO()
+        writer = csv.DictWriter(text, new[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows[key] for key in sorted(rows))
+        with replacing(path) as file:
+            file.write(text.getvalue().encode())
 
 
 def column(runs, decoder, key):

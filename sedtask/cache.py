@@ -20,8 +20,9 @@ import numpy as np
 
 from sedtask.audio import stream
 from sedtask.console import InputError, log
+from sedtask.files import locked, replacing
 from sedtask.windows import Framing
-from sedtask.workers import locked, on_all_cores
+from sedtask.workers import on_all_cores
 
 VERSION = 1  # of the files, and of the way from a recording to its windows
 SLACK = 1.0  # seconds by which a recording may exceed a window and still be cut to one
@@ -185,13 +186,10 @@ class Store:
     def _save(self) -> None:
         end = self._end  # before the sync: other threads go on appending
         os.fsync(self.windows.file)
-        with open(self.folder / "index.part", "wb") as file:
+        with replacing(self.folder / "index.npz") as file:
             np.savez(
                 file, key=self.key, data=self.windows.path.name, end=end, **_pack(self.entries)
             )
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, self.folder / "index.npz")
 
     def _compact(self) -> None:
         """Copy the windows still in use to a new file. Whoever has the old one open keeps it."""

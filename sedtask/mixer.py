@@ -17,8 +17,9 @@ import soundfile
 from sedtask.audio import load
 from sedtask.cache import digest
 from sedtask.console import InputError, Parser, command, log
+from sedtask.files import locked
 from sedtask.sounds import RATE, Bank, audible, esc10_banks, esc10_files, synthetic_bank
-from sedtask.workers import in_processes, locked
+from sedtask.workers import in_processes
 
 SAMPLES = 10 * RATE
 MILLISECOND = RATE // 1000  # events start and end on these, so three decimals are exact

@@ -1,4 +1,4 @@
-"""Spread work over the cores, and take turns with other runs."""
+"""Spread work over the cores."""
 
 import multiprocessing
 import os
@@ -8,10 +8,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
-from sedtask.console import log, progress
+from sedtask.console import progress
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,17 +65,3 @@ def _end_with_parent() -> None:
 
 def _run_work(item: Any) -> Any:
     return _work(item)
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """One process at a time. The system frees the lock of a process that is killed."""
-    import fcntl  # not on Windows, where scoring files and detecting still work
-
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            log(f"waiting for another run to finish with {path.parent}")
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield

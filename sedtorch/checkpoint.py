@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from sedtask.console import InputError
+from sedtask.files import replacing
 
 KIND = "conformer-sed"
 FORMAT = 1  # docs/training.md lists the fields
@@ -24,20 +25,14 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def replace(path: Path, data: bytes | memoryview) -> None:
-    part = path.with_suffix(".part")
     try:
-        with part.open("wb") as file:
+        with replacing(path) as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        part.replace(path)
     except OSError as error:
         raise InputError(
             f"{path}: cannot be written ({error.strerror}); "
             "make room there, and the same command goes on from the last saved epoch"
         ) from None
-    finally:
-        part.unlink(missing_ok=True)
 
 
 def read(path: str | Path) -> Checkpoint:
