@@ -22,6 +22,7 @@ from sedtask.events import FrameScores
 from sedtask.export import Detection, event_list
 from sedtask.scan import Source, scan
 from sedtorch import checkpoint
+from sedtorch.augment import FilterAugment
 from sedtorch.device import choose, in_pieces, inference_batch, precision, upload
 from sedtorch.dropout import HalfDropout
 from sedtorch.feed import Mels
@@ -39,6 +40,8 @@ class Variant:
     cnn_dropout: bool = True
     momentum: float = 0.99  # of the CNN's batch norm: the newest batch's share in its statistics
     decay: bool = False  # the learning rate falls to 0 over the second half of the run
+    linear_softmax: bool = False  # in place of attention pooling
+    filter_augment: bool = False  # in training, a random gain over the mel axis
 
 
 VARIANTS = {
@@ -46,7 +49,14 @@ VARIANTS = {
     "conformer": Variant(),
     "dropout": Variant(dropout=True),
     "layernorm": Variant(layernorm=True),
-    "plus": Variant(layernorm=True, cnn_dropout=False, momentum=0.1, decay=True),
+    "plus": Variant(
+        layernorm=True,
+        cnn_dropout=False,
+        momentum=0.1,
+        decay=True,
+        linear_softmax=True,
+        filter_augment=True,
+    ),
 }
 REPORT = "baseline", "conformer", "dropout", "layernorm"  # what `--variant all` trains
 
@@ -192,19 +202,43 @@ class AttentionPooling(nn.Module):
             return Prediction(strong, weak=(strong * weight).sum(1) / weight.sum(1))
 
 
+class LinearSoftmaxPooling(nn.Module):
+    """Beyond the report: a frame's weight is its own probability (Wang et al., arXiv 1810.09050).
+
+    Attention over classes must give the frames without events to some class, and weak labels then
+    teach that class to fire in them. Here such frames have no weight in any class.
+    """
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.detect = nn.Linear(width, classes)
+
+    def forward(self, x: Tensor) -> Prediction:  # (batch, frames, width)
+        with precision(x, bfloat16=False):
+            strong = self.detect(x).sigmoid()
+        weight = strong.clamp_min(1e-7)
+        weak = (strong * weight).sum(1) / weight.sum(1)
+        if not self.training:  # weak masking: a threshold that the clip misses, its frames miss too
+            strong = strong.minimum(weak[:, None])
+        return Prediction(strong, weak)
+
+
 class Network(nn.Module):
     def __init__(self, variant: Variant, classes: int, norm: str = "bin", mels: int = 128) -> None:
         super().__init__()
         self.variant = variant
+        self.augment = FilterAugment() if variant.filter_augment else nn.Identity()
         self.scale = LogScale(norm, mels)
         self.cnn = CNN(variant)
         blocks = [ConformerBlock(variant.layernorm) for _ in range(variant.conformer_blocks)]
         self.encoder = nn.Sequential(*blocks) if blocks else GRU()
         self.dropout = HalfDropout() if variant.dropout else nn.Identity()
-        self.head = AttentionPooling(WIDTH if blocks else 2 * WIDTH, classes)
+        pooling = LinearSoftmaxPooling if variant.linear_softmax else AttentionPooling
+        self.head = pooling(WIDTH if blocks else 2 * WIDTH, classes)
 
     def forward(self, mel: Tensor) -> Prediction:  # linear mel: (batch, 626, 128)
-        return self.head(self.dropout(self.encoder(self.cnn(self.scale(mel)))))
+        x = self.cnn(self.scale(self.augment(mel)))  # (batch, 156, WIDTH)
+        return self.head(self.dropout(self.encoder(x)))
 
 
 @torch.no_grad()

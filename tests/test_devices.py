@@ -124,8 +124,9 @@ def test_compiled_bfloat16_gives_the_cpus_losses_and_gradients():
 
 
 @gpu
-def test_each_replay_draws_new_dropout_masks():
-    network = sed.Network(sed.VARIANTS["conformer"], 10).cuda()
+@pytest.mark.parametrize("name", ["conformer", "plus"])
+def test_each_replay_draws_new_dropout_masks_or_filters(name):
+    network = sed.Network(sed.VARIANTS[name], 10).cuda()
     method = MeanTeacher(network, Settings(rate=0), SIZES, 16)
     step, batch = device.Graphed(method.step, method.optimiser), moved(random_batch(), "cuda")
     losses = [step(batch) for _ in range(5)]

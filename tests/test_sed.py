@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import sed
+from sedtorch.augment import FilterAugment
 from sedtorch.dropout import HalfDropout
 from sedtorch.winograd import convolve
 
@@ -141,17 +142,68 @@ def test_dropout_is_exactly_where_the_recipe_puts_it(name, before_head):
 
 
 @torch.no_grad()
-def test_plus_is_layernorm_without_dropout_and_with_slower_statistics():
+def test_plus_has_layernorms_frames_without_dropout_and_slower_statistics():
     torch.manual_seed(0)
     (ours, theirs), mel = pair("layernorm"), random_mel(2, 42)
     plus = sed.Network(sed.VARIANTS["plus"], 10)
-    plus.load_state_dict(ours.state_dict())
-    torch.testing.assert_close(
-        tuple(plus(mel)), theirs(textbook.scaled(mel.float())), rtol=1e-4, atol=2e-5
-    )
+    plus.augment.eval()
+    plus.load_state_dict({k: v for k, v in ours.state_dict().items() if "head.attend" not in k})
+    expected, _ = theirs(textbook.scaled(mel.float()))
+    torch.testing.assert_close(plus(mel).strong, expected, rtol=1e-4, atol=2e-5)
     first = plus.cnn.blocks[0]
     mean = first.conv(plus.scale(mel)[:, None]).mean((0, 2, 3))
     torch.testing.assert_close(first.norm.running_mean, 0.1 * mean)
+
+
+def head_of_plus(classes):
+    """With its layer taken out, so that its input is the logits."""
+    head = sed.Network(sed.VARIANTS["plus"], classes).head
+    head.detect = nn.Identity()
+    return head
+
+
+def test_linear_softmax_by_hand():
+    logits = torch.tensor([[[0.8, 0.5, 0], [0.2, 0.5, 0], [0, 0.5, 0]]]).logit().requires_grad_()
+    weak = head_of_plus(3)(logits).weak
+    torch.testing.assert_close(weak, torch.tensor([[0.68, 0.5, 0]]))
+    weak.sum().backward()  # a clip's label raises its loud frame and lowers its quiet one
+    assert logits.grad[0, :, 0].sign().tolist() == [1, -1, 0] and logits.grad.isfinite().all()
+
+
+def test_weak_masking_drops_a_class_at_any_threshold_that_its_clip_misses():
+    torch.manual_seed(0)
+    head, logits = head_of_plus(5), 2 * torch.randn(20, 30, 5) + 4 * torch.randn(20, 1, 5)
+    (strong, weak), masked = head(logits), head.eval()(logits)
+    assert torch.equal(strong, logits.sigmoid()) and torch.equal(masked.weak, weak)
+    for threshold in 0.3, 0.5, 0.8:
+        expected = (strong > threshold) & (weak > threshold)[:, None]
+        assert torch.equal(masked.strong > threshold, expected)
+        assert 0 < expected.sum() < (strong > threshold).sum()
+
+
+def test_filter_augment_is_four_straight_bands_within_6_decibels():
+    torch.manual_seed(0)
+    mel = random_mel(300, 2).float() + 1
+    decibels = 20 * (FilterAugment()(mel) / mel).log10()
+    torch.testing.assert_close(decibels[:, 0], decibels[:, 1], rtol=0, atol=1e-4)
+    curves = decibels[:, 0].numpy()
+    assert np.abs(curves).max() <= 6.001 and abs(curves.mean()) < 0.3
+    assert curves[:, [0, -1]].std(0) == pytest.approx(12**0.5, rel=0.1)  # uniform on ±6
+    counts = []
+    for curve in curves:
+        bent = np.flatnonzero(np.abs(np.diff(curve, 2)) > 1e-4) + 1
+        edges = bent[np.diff(bent, prepend=-1) > 1]  # an edge between two bins bends both
+        assert len(bent) <= 6 and np.diff([0, *edges, 127]).min() >= 5
+        counts.append(len(edges))
+    assert max(counts) == 3 and np.mean(counts) > 2.9
+
+
+@pytest.mark.parametrize("name", sed.VARIANTS)
+@torch.no_grad()
+def test_only_plus_draws_a_filter_and_only_in_training(name):
+    network, mel = without_dropout(sed.Network(sed.VARIANTS[name], 10)), random_mel(2, 10)
+    assert torch.equal(network(mel).strong, network(mel).strong) == (name != "plus")
+    assert torch.equal(network.eval()(mel).strong, network(mel).strong)
 
 
 def test_half_dropout_has_the_statistics_of_dropout():
