@@ -40,7 +40,7 @@ class Variant:
     cnn_dropout: bool = True
     momentum: float = 0.99  # of the CNN's batch norm: the newest batch's share in its statistics
     decay: bool = False  # the learning rate falls to 0 over the second half of the run
-    linear_softmax: bool = False  # in place of attention pooling
+    linear_softmax: bool = False  # in place of attention pooling; it brings weak masking
     filter_augment: bool = False  # in training, a random gain over the mel axis
 
 
@@ -49,7 +49,7 @@ VARIANTS = {
     "conformer": Variant(),
     "dropout": Variant(dropout=True),
     "layernorm": Variant(layernorm=True),
-    "plus": Variant(
+    "plus": Variant(  # beyond the report: see docs/results.md
         layernorm=True,
         cnn_dropout=False,
         momentum=0.1,
@@ -67,7 +67,11 @@ class Prediction(NamedTuple):
 
 
 class ConvBlock(nn.Module):
-    """Convolution, batch norm, gate, dropout, pooling. Channels come last, which is faster."""
+    """Convolution, batch norm, gate, dropout, pooling.
+
+    For speed alone, channels come last, `convolve(conv, x)` stands for `conv(x)`, and
+    `in_pieces(f, x)` for `f(x)`.
+    """
 
     def __init__(self, inputs: int, outputs: int, pool: tuple[int, int], variant: Variant) -> None:
         super().__init__()
@@ -116,7 +120,7 @@ class GRU(nn.Module):
 def feed_forward(layernorm: bool) -> nn.Sequential:
     return nn.Sequential(
         nn.LayerNorm(WIDTH),
-        nn.LayerNorm(WIDTH) if layernorm else nn.Identity(),
+        nn.LayerNorm(WIDTH) if layernorm else nn.Identity(),  # the report's addition: two in a row
         nn.Linear(WIDTH, 4 * WIDTH),
         nn.SiLU(),
         nn.Linear(4 * WIDTH, WIDTH),
@@ -206,7 +210,7 @@ class LinearSoftmaxPooling(nn.Module):
     """Beyond the report: a frame's weight is its own probability (Wang et al., arXiv 1810.09050).
 
     Attention over classes must give the frames without events to some class, and weak labels then
-    teach that class to fire in them. Here such frames have no weight in any class.
+    teach that class to fire in them. Here a class weighs them only as far as it fires in them.
     """
 
     def __init__(self, width: int, classes: int) -> None:
@@ -237,7 +241,8 @@ class Network(nn.Module):
         self.head = pooling(WIDTH if blocks else 2 * WIDTH, classes)
 
     def forward(self, mel: Tensor) -> Prediction:  # linear mel: (batch, 626, 128)
-        x = self.cnn(self.scale(self.augment(mel)))  # (batch, 156, WIDTH)
+        mel = self.augment(mel)  # in the report's rows, the identity
+        x = self.cnn(self.scale(mel))  # (batch, 156, WIDTH)
         return self.head(self.dropout(self.encoder(x)))
 
 
@@ -296,8 +301,8 @@ class Detector:
             yield found if isinstance(found, InputError) else self.decode(*found)
 
     def decode(self, scores: FrameScores, durations: np.ndarray) -> FrameScores:
-        """Post-processing (section 3.4). What remains is a threshold."""
-        if self.boxes:
+        """The median filter (section 3.4). What remains is a threshold."""
+        if self.boxes:  # beyond the report
             return boxes.boxes(scores.cut(durations), self.boxes)
         return median_filter(scores, self.median).cut(durations)
 

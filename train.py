@@ -57,7 +57,7 @@ def mixup(x: Tensor, partner: Tensor, share: Tensor) -> Tensor:
 
 
 def cross_entropy(probability: Tensor, label: Tensor) -> Tensor:
-    """The mean, or 0 for no clips. A NaN would abort here; it shows in the consistency loss."""
+    """The mean, or 0 for no clips. BCE raises on a NaN, so the consistency loss reports that."""
     total = F.binary_cross_entropy(probability.nan_to_num(), label, reduction="sum")
     return total / max(label.numel(), 1)
 
@@ -127,7 +127,7 @@ class MeanTeacher:
 
 
 def validate(network: sed.Network, feed: Feed, bfloat16: bool) -> dict[str, float]:
-    """The scores that choose the epoch, and their sum. No test clip has a part in them."""
+    """The student's scores that choose the epoch, and their sum. No test clip has a part."""
     data, scores = feed.data, {}
     if len(data.held_weak):
         tags = sed.predict(network, feed.held_weak, bfloat16).weak.numpy() > 0.5

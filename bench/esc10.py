@@ -105,7 +105,7 @@ def main():
     add = parser.add_argument
     add("esc50", help="a checkout of ESC-50")
     add("--variant", nargs="+", choices=VARIANTS, default=VARIANTS, help="(default: all five)")
-    add("--seed", nargs="+", type=int, default=[1, 2], metavar="N", help="(default: 1 2)")
+    add("--seed", nargs="+", type=int, default=[1, 2, 3], metavar="N", help="(default: 1 2 3)")
     add("--fast", action="store_true", help="as in train.py (default: float32)")
     add("--publish", action="store_true",
         help="record in bench/esc10.csv, and rewrite the tables of the docs from it "
@@ -117,7 +117,8 @@ def main():
         for variant in args.variant:
             record(scores, list(measure(variant, seed, ["--fast"] * args.fast)))
             for name in PAGES if args.publish else ():
-                (ROOT / name).write_text(page(name), encoding="utf-8")
+                with locked(RUNS / ".lock"), replacing(ROOT / name) as file:
+                    file.write(page(name).encode())
     print(*(table(read(scores), columns) for columns in PAGES["docs/results.md"]), sep="\n")
     print("Mean ± sd over seeds, on ESC-10 soundscapes. This is not DESED.")
 
