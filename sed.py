@@ -191,6 +191,11 @@ class ConformerBlock(nn.Module):
         return self.norm(x)
 
 
+def weighted_mean(strong: Tensor, weight: Tensor) -> Tensor:  # over the frames of each clip
+    weight = weight.clamp_min(1e-7)
+    return (strong * weight).sum(1) / weight.sum(1)
+
+
 class AttentionPooling(nn.Module):
     """Frame and clip probabilities. Weak labels reach the frames only through this pooling."""
 
@@ -202,8 +207,8 @@ class AttentionPooling(nn.Module):
     def forward(self, x: Tensor) -> Prediction:  # (batch, frames, width)
         with precision(x, bfloat16=False):  # bfloat16 is too coarse for probabilities
             strong = self.detect(x).sigmoid()  # (batch, frames, classes)
-            weight = self.attend(x).softmax(-1).clamp_min(1e-7)  # over classes, as in DCASE 2021
-            return Prediction(strong, weak=(strong * weight).sum(1) / weight.sum(1))
+            weight = self.attend(x).softmax(-1)  # over classes, as in DCASE 2021
+            return Prediction(strong, weak=weighted_mean(strong, weight))
 
 
 class LinearSoftmaxPooling(nn.Module):
@@ -220,8 +225,7 @@ class LinearSoftmaxPooling(nn.Module):
     def forward(self, x: Tensor) -> Prediction:  # (batch, frames, width)
         with precision(x, bfloat16=False):
             strong = self.detect(x).sigmoid()
-        weight = strong.clamp_min(1e-7)
-        weak = (strong * weight).sum(1) / weight.sum(1)
+        weak = weighted_mean(strong, weight=strong)
         if not self.training:  # weak masking: a threshold that the clip misses, its frames miss too
             strong = strong.minimum(weak[:, None])
         return Prediction(strong, weak)
